@@ -131,7 +131,7 @@ def _lock(question: Question, problem: PlanningProblem, progress: Progress) -> "
 
     options, start, base = question.options, question.start, Path(question.options.lock).parent
     asked = (problem.request, problem.node, problem.matrix)
-    again = options.upgrade or options.upgrade_packages or options.refresh
+    again = bool(options.upgrade or options.upgrade_packages or options.refresh)
     if not again and (kept := kept_lock(start, *asked, offers=problem.offers, base=base)):
         return kept
     from envbuild.locking.lock import make_lock
@@ -146,6 +146,7 @@ def _lock(question: Question, problem: PlanningProblem, progress: Progress) -> "
         offers=problem.offers,
         previous=None if options.upgrade else start,
         upgrade_packages=options.upgrade_packages,
+        afresh=again,
         base=base,
         progress=progress,
     )

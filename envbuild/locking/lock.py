@@ -30,7 +30,7 @@ from envbuild.model.progress import Progress, silent
 from envbuild.model.site import SiteLibrary
 from envbuild.model.spelling import did_you_mean
 from envbuild.model.target import Node
-from envbuild.network.mirrors import Mirrors, in_process, load_mirrors
+from envbuild.network.mirrors import in_process, load_mirrors
 from envbuild.system.files import cache_folder
 from envbuild.system.process import in_background
 from envbuild.system.storage import lockable
@@ -47,13 +47,14 @@ def make_lock(
     offers: Sequence[SiteLibrary] | None = None,
     previous: Lock | None = None,
     upgrade_packages: Sequence[str] = (),
+    afresh: bool = False,
     base: Path = Path(),
     progress: Progress = silent,
 ) -> Locked | Unlockable:
     """Lock the best plan that the mirrors can supply.
 
     What `previous` holds is kept wherever it can be, apart from `upgrade_packages`. `base` is the lock's
-    folder, where the request's relative paths start.
+    folder, where the request's relative paths start. With `afresh`, no kept copy of conda's index is used.
     """
     upgrade = _checked_upgrades(upgrade_packages, previous)
     mirrors, facts = load_mirrors(base=base, conda=not request.venv), load_package_facts()
@@ -65,20 +66,29 @@ def make_lock(
         )
         if request.venv:
             return with_python_explained(context, lock_for_the_code(context, _lock_with_needed_torch))
-        with in_background(lambda: _open_channel(mirrors, cache / "conda", node, matrix)) as conda:
-            return lock_for_the_code(replace(context, conda=conda), _lock_with_needed_torch)
+        return _lock_with_conda(context, cache / "conda", afresh=afresh)
 
 
-def _open_channel(mirrors: Mirrors, cache: Path, node: Node, matrix: Matrix) -> "CondaSolver":
+def _lock_with_conda(context: LockContext, cache: Path, *, afresh: bool) -> Locked | Unlockable:
+    """A "no" never rests on a kept index, since the user may just have had the mirror mended."""
+    with in_background(lambda: _open_channel(context, cache, afresh=afresh)) as conda:
+        result = lock_for_the_code(replace(context, conda=conda), _lock_with_needed_torch)
+    if isinstance(result, Unlockable) and not conda.exception() and conda.result().refused_on_kept_index:
+        return _lock_with_conda(context, cache, afresh=True)
+    return result
+
+
+def _open_channel(context: LockContext, cache: Path, *, afresh: bool) -> "CondaSolver":
     """Runs in the background, so that importing rattler and reading the channel overlap uv's first run."""
     from envbuild.locking.solvers.conda import CondaSolver
 
+    mirrors, node, matrix = context.pip.mirrors, context.node, context.matrix
     branch = matrix.driver_branch(node.forward_compat or node.driver or "")
     glibc = node.glibc or matrix.defaults.glibc
     solver = CondaSolver(
         mirrors, cache, arch=node.arch or "x86_64", glibc=glibc, cuda=branch.cuda if branch else "0"
     )
-    solver.load()
+    solver.load(afresh=afresh)
     return solver
 
 

@@ -38,6 +38,7 @@ class Mirror:
     def __init__(self, root, *, dates=True, login=None, tls=None, below=""):
         self.root = Path(root)
         self.dates, self.login, self.below = dates, login, below
+        self.etags = True  # on conda's index, as most servers send
         self.requests = []  # every path asked for
         self.stalled = threading.Event()  # set once a "stall" fault has begun
         self._closing = threading.Event()
@@ -218,6 +219,8 @@ class _Handler(BaseHTTPRequestHandler):
         if fault == "corrupt":
             data = data[:-1] + bytes([data[-1] ^ 1])
         status, headers = 200, {"Content-Type": kind, "Accept-Ranges": "bytes"}
+        if mirror.etags and path.endswith("/repodata.json"):
+            headers["ETag"] = f'"{_sha256(data)}"'
         if wanted := self.headers["Range"]:
             first, last = wanted.removeprefix("bytes=").split("-")
             start = int(first) if first else max(0, len(data) - int(last))

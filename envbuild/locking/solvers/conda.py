@@ -5,6 +5,7 @@ node, because a login node often has no driver and may have another glibc.
 """
 
 import asyncio
+import contextlib
 import datetime
 import re
 from collections.abc import Coroutine, Sequence
@@ -14,6 +15,7 @@ from urllib.parse import urlsplit
 
 import rattler
 from rattler import exceptions
+from rattler.networking.fetch_repo_data import CacheAction
 from rattler.networking.middleware import AddHeadersMiddleware, RetryMiddleware
 from rattler.package import BuildString
 
@@ -21,6 +23,7 @@ from envbuild.errors import InputError, UnfinishedError
 from envbuild.lockfile.schema import CondaFile
 from envbuild.locking.outcome import NoSolution, SolveFailure
 from envbuild.locking.solvers.fetch_errors import fetch_error
+from envbuild.locking.solvers.kept_index import has_recent_index
 from envbuild.model.package import canonical
 from envbuild.network.channel import CONDA_FORGE
 from envbuild.network.logins import authorization
@@ -62,13 +65,23 @@ class CondaSolver:
             _virtual_package("__archspec", "1", arch),
         ]
         self._gateway = self._open_gateway()
+        self._has_kept_index = False
+        self.refused_on_kept_index = False  # the mirror may since have gained what was missing
 
-    def load(self) -> None:
-        """Fetch the channel's index, ahead of the first solve."""
+    def load(self, *, afresh: bool) -> None:
+        """Fetch the channel's index, ahead of the first solve. Unless `afresh`, a recent copy may serve."""
+        folders = [f"{self._url.rstrip('/')}/{subdir}/" for subdir in self._subdirs]
+        self._has_kept_index = not afresh and has_recent_index(self._cache, folders)
         self._wait(self._load())
 
     async def _load(self) -> None:
         names = ["python", "pip"]
+        if self._has_kept_index:
+            kept = self._open_gateway(sharded=False, cache_action="force-cache-only")
+            with contextlib.suppress(*_FETCH_ERRORS):  # `clean` may just have taken it
+                await kept.query([self._url], self._subdirs, names, channel_relations="disabled")
+                self._gateway = kept
+                return
         try:
             await self._gateway.query([self._url], self._subdirs, names, channel_relations="disabled")
         except _FETCH_ERRORS as error:
@@ -95,6 +108,7 @@ class CondaSolver:
         except exceptions.SolverError as error:
             if "operation has been cancelled" in str(error):
                 raise UnfinishedError("The conda solve took too long.", "Pin the conda packages.") from None
+            self.refused_on_kept_index = self._has_kept_index
             raise NoSolution(_conflict(str(error), (*specs, *constraints))) from None
         return tuple(sorted(map(_conda_file, records), key=lambda file: file.name))
 
@@ -131,7 +145,9 @@ class CondaSolver:
                 raise
             raise UnfinishedError(f"The conda solver crashed: {error}", CAPPED) from None
 
-    def _open_gateway(self, *, sharded: bool = True) -> rattler.Gateway:
+    def _open_gateway(
+        self, *, sharded: bool = True, cache_action: CacheAction = "cache-or-fetch"
+    ) -> rattler.Gateway:
         """A gateway is rattler's reader of channels. With a sharded index it fetches only what it needs."""
         mirrors, parts = self._mirrors, urlsplit(self._url)
         login, timeout = authorization(mirrors.channel_url()), round(mirrors.timeout * _WHOLE_DOWNLOAD)
@@ -149,7 +165,8 @@ class CondaSolver:
             client = rattler.Client(middleware, timeout=timeout)
         # The client that checks no certificate sends its headers to every host, and shards may lie on
         # another server. So with a password, it reads only the whole index.
-        source = rattler.SourceConfig(sharded_enabled=sharded and not (unchecked and headers))
+        sharded = sharded and not (unchecked and headers)
+        source = rattler.SourceConfig(sharded_enabled=sharded, cache_action=cache_action)
         return rattler.Gateway(self._cache, source, max_concurrent_requests=request_limit(), client=client)
 
 
