@@ -28,6 +28,30 @@ def _no_user_settings(monkeypatch):
     monkeypatch.setenv("PATH", f"{NO_SLURM}:{os.environ['PATH']}")
 
 
+@pytest.fixture(scope="module")
+def real_caches(tmp_path_factory):
+    """Caches for one file's real packages. A whole run would leave over 44 GB in the developer's own."""
+    folder = tmp_path_factory.mktemp("caches")
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("ENVBUILD_CACHE", "UV_CACHE_DIR", "CONDA_PKGS_DIRS"):
+            patch.setenv(name, str(folder / name))
+        yield folder
+    shutil.rmtree(folder)
+
+
+@pytest.fixture
+def emptied_cache(real_caches):
+    """Each test's stack is several gigabytes that the next has little use for."""
+    yield
+    shutil.rmtree(real_caches / "ENVBUILD_CACHE", ignore_errors=True)
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("full"):
+            item.fixturenames = ["emptied_cache", *item.fixturenames]
+
+
 @pytest.fixture
 def envbuild(tmp_path):
     """Run the real command line in `tmp_path`. With --json, the result has `.json`."""
