@@ -46,3 +46,7 @@ class Stack(Struct, frozen=True):
     torch_cuda: str | None = None  # "12.1"
     torch_origin: Origin | None = None
     library_majors: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # CUDA majors of each library
+
+    def __hash__(self) -> int:
+        """So that verdicts can be cached. A stack's mappings are never changed once it is made."""
+        return hash((frozenset(self.versions.items()), self.jax_cuda, self.jax_local, self.torch_cuda))

@@ -7,7 +7,7 @@ of JAX, torch and CUDA.
 import re
 from collections.abc import Mapping, Sequence
 from enum import IntEnum, auto
-from functools import cache
+from functools import cache, lru_cache
 from typing import Literal, NamedTuple
 
 from msgspec import Struct, field
@@ -107,10 +107,10 @@ class PlanningProblem(Struct, frozen=True):
 
     def objections(self, stack: Stack) -> list[Verdict]:
         """Every "no" of the rules, whether it blocks or only warns."""
-        found = [verdict for verdict in judge(stack, self.node, self.matrix) if verdict.answer == "no"]
+        found = _objections(stack, self.node, self.matrix)
         if self.cautious:
             return [replace(verdict, blocks=verdict.blocks or verdict.avoid) for verdict in found]
-        return found
+        return list(found)
 
     def best_avoided(self, stack: Stack) -> bool:
         """Whether the stack is one to take only where no other will do."""
@@ -150,6 +150,12 @@ class PlanningProblem(Struct, frozen=True):
     @property
     def platform(self) -> str:
         return f"{self.arch} with glibc {self.node.glibc or 'unknown'}"
+
+
+@lru_cache(maxsize=4096)
+def _objections(stack: Stack, node: Node, matrix: Matrix) -> tuple[Verdict, ...]:
+    """Nearly half of the stacks that a search judges, it has judged before."""
+    return tuple(verdict for verdict in judge(stack, node, matrix) if verdict.answer == "no")
 
 
 def with_versions(stack: Stack, versions: Mapping[str, str]) -> Stack:
