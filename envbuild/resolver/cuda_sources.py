@@ -38,7 +38,7 @@ class UnfitToolkitError(NoSupplyError):
 
 def from_wheels(supply: Supply) -> Iterator[Supply]:
     """NVIDIA's wheels. Beside a GPU build of torch, only the toolkit that it was built for will do."""
-    releases_on_offer(supply, "cudnn", conda=False)  # raises if there is none: no toolkit could help
+    _require_what_no_toolkit_brings(supply, conda=False)
     toolkits = supply.toolkits()
     if supply.torch and supply.torch.build.cuda:
         toolkits = [row for row in toolkits if series(row.version) == supply.torch.build.cuda]
@@ -48,7 +48,7 @@ def from_wheels(supply: Supply) -> Iterator[Supply]:
 
 def from_conda(supply: Supply) -> Iterator[Supply]:
     """conda-forge's packages. The compiler still comes from NVIDIA's wheel."""
-    releases_on_offer(supply, "cudnn", conda=True)  # raises if there is none: no toolkit could help
+    _require_what_no_toolkit_brings(supply, conda=True)
     toolkits = [row for row in supply.toolkits() if matches(series(row.version), supply.pinned("cuda"))]
     toolkits.sort(key=lambda row: _bounds_missed(supply, row))
     return _each_sound(toolkits, lambda toolkit: _add_the_rest(_with_conda(supply, toolkit), conda=True))
@@ -88,6 +88,12 @@ def usual_offers(matrix: Matrix) -> list[SiteLibrary]:
         if row.library == "cudnn" and row.spack
     ]
     return toolkits + cudnns
+
+
+def _require_what_no_toolkit_brings(supply: Supply, *, conda: bool) -> None:
+    """Raise at once if there is no cuDNN, or no compiler for JAX's build: every toolkit would fail on it."""
+    releases_on_offer(supply, "cudnn", conda=conda)
+    add_compiler(replace(supply, stack=supply.jax.stack))
 
 
 def _each_sound(toolkits: Iterable[T], complete: Callable[[T], Supply]) -> Iterator[Supply]:

@@ -149,7 +149,7 @@ def add_compiler(supply: Supply) -> Supply:
         for row in supply.toolkits()
         if "ptxas" in row.libraries and supply.problem.has_file(row.platforms)
     ]
-    own = supply.problem.matrix.toolkit_of(supply.stack.versions["cuda"])
+    own = supply.problem.matrix.toolkit_of(supply.stack.versions.get("cuda", ""))
     rows.sort(key=lambda row: (not matches(row.libraries["ptxas"], declared), row is not own))
     options: list[tuple[str, str | None]]
     options = [(row.libraries["ptxas"], row.libraries.get("nvvm")) for row in rows]
