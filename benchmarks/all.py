@@ -3,8 +3,10 @@
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
+CACHES = ("ENVBUILD_CACHE", "UV_CACHE_DIR", "CONDA_PKGS_DIRS")
 NAMES = (
     "resolve",
     "everyday",
@@ -26,6 +28,9 @@ if __name__ == "__main__":
     failed = []
     for name in sys.argv[1:] or NAMES:
         print(f"\n## {name}\n", flush=True)
-        if subprocess.run([sys.executable, Path(__file__).with_name(f"{name}.py")]).returncode:
-            failed.append(name)
+        with tempfile.TemporaryDirectory(prefix="envbuild-bench-") as folder:  # tens of gigabytes, for some
+            environ = os.environ | {cache: f"{folder}/{cache}" for cache in CACHES}
+            script = Path(__file__).with_name(f"{name}.py")
+            if subprocess.run([sys.executable, script], env=environ).returncode:
+                failed.append(name)
     sys.exit(f"Did not finish: {', '.join(failed)}" if failed else 0)

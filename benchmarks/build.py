@@ -77,7 +77,8 @@ def one_round(tool, lock, check):
         for state, prefix in (("cold", "a"), ("warm", "b"), ("warm", "c"), ("warm", "d")):
             yield state, measure(commands(lock, folder / prefix), folder)
         if tool == OURS:
-            for _ in range(5):
+            for _ in range(9):
+                yield "a bare Python start", measure([[sys.executable, "-c", "pass"]], folder)
                 yield "nothing to do", measure(commands(lock, folder / "d"), folder)
             if check:
                 yield "preflight and CPU computation", measure(commands(lock, folder / "d", ()), folder)
@@ -92,7 +93,7 @@ def compare(job, rounds, check):
                 runs[state][tool].append(result)
     for state, tools in runs.items():
         medians = {tool: [*map(statistics.median, zip(*found, strict=True))] for tool, found in tools.items()}
-        cells = [f"{wall:.2f} ({cpu:.2f})" for wall, cpu in medians.values()]
+        cells = [f"{wall:.3g} ({cpu:.3g})" for wall, cpu in medians.values()]
         if PEERS in medians:
             wall, cpu = (ours / theirs for ours, theirs in zip(medians[OURS], medians[PEERS], strict=True))
             cells.append(f"{wall:.2f}x ({cpu:.2f}x)")

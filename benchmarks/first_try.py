@@ -73,6 +73,7 @@ def first_try(tool, job):
             "CONDA_OVERRIDE_CUDA": load_matrix().driver_branch(job.driver).cuda,
             "CONDA_OVERRIDE_GLIBC": job.glibc,
             "CONDA_PKGS_DIRS": f"{folder}/conda",
+            "ENVBUILD_CACHE": f"{folder}/cache",
             "UV_CACHE_DIR": f"{folder}/uv",
         }
 

@@ -21,6 +21,7 @@ JOBS = {
     "B, no GPU named": "--driver 510.47 --with torch",
 }
 RESOLVE = [str(Path(sys.executable).with_name("envbuild")), "resolve", "--no-lock", "--json"]
+LIBRARIES = "argparse, hashlib, json, msgspec, packaging.specifiers, pathlib, tomllib, webencodings"
 IN_FOLDER = (
     "import sys, pathlib, envbuild.matrix.load as m; folder = pathlib.Path(sys.argv.pop(1));"
     "m.matrix_folder = lambda: folder; from envbuild.cli.main import main; sys.exit(main())"
@@ -81,14 +82,18 @@ def main():
         os.environ["ENVBUILD_CACHE"] = str(Path(folder, "cache"))
         tenfold(Path(folder))
         commands = {"A bare Python start": [sys.executable, "-c", "pass"]}
+        commands["Importing only its libraries"] = [sys.executable, "-c", f"import {LIBRARIES}"]
         commands |= {f"Job {job}": [*RESOLVE, *flags.split()] for job, flags in JOBS.items()}
         larger = [sys.executable, "-c", IN_FOLDER, folder, *RESOLVE[1:]]
         tens = {f"Job {job}, ten times the matrix": [*larger, *JOBS[job].split()] for job in "BD"}
-        results = measure(commands, 11) | measure(tens, 1)
+        results = measure(commands | tens, 11)
     bare = results["A bare Python start"][0]
     print("| `resolve --no-lock` | Seconds | Times a bare start | Peak MB |\n|---|---|---|---|")
     for name, (seconds, megabytes) in results.items():
         print(f"| {name} | {seconds:.3f} | {seconds / bare:.1f} | {megabytes:.0f} |")
+    for job in "BD":
+        growth = results[f"Job {job}, ten times the matrix"][0] / results[f"Job {job}"][0]
+        print(f"\nTen times the matrix takes job {job} {growth:.1f} times as long.")
 
 
 if __name__ == "__main__":
