@@ -9,7 +9,9 @@ from typing import Any
 from msgspec import Struct
 
 from envbuild.environment.crashes import watchdog_fired
+from envbuild.environment.marking import MARKS
 from envbuild.errors import UnfinishedError
+from envbuild.hook.envbuild_mark import forget_ended
 from envbuild.model.ending import Ending
 from envbuild.probe.protocol import FORMAT, MARK
 from envbuild.system import process
@@ -46,7 +48,11 @@ def run_probe(
 ) -> ProbeRun:
     """Call `main(request)` of `envbuild/probe/SCRIPT.py`. A crash or a hang is a result, not an error."""
     variables = os.environ if environ is None else environ
-    finished = process.run(probe_command(python, script, request), timeout=timeout, env=variables)
+    marks = os.path.realpath(python.parent.parent / MARKS)  # now, as a rebuild may move the link
+    try:
+        finished = process.run(probe_command(python, script, request), timeout=timeout, env=variables)
+    finally:
+        forget_ended(marks)  # a probe may skip Python's exit handlers, and so leave its mark
     return ProbeRun(read_events(finished.out), finished)
 
 

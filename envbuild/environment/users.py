@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from envbuild.cluster.running import RunningJobs
 from envbuild.environment.marking import MARKS
+from envbuild.hook.envbuild_mark import this_machine
 from envbuild.system.dirlock import SILENCE_SECONDS, start_of, users_of
 
 _LONGEST_DAYS = 30
@@ -86,7 +87,6 @@ def _process_runs(mark: Mark, jobs: RunningJobs) -> bool | None:
 
 def _this_machine() -> str | None:
     try:
-        text = Path("/proc/sys/kernel/random/boot_id").read_text() + os.readlink("/proc/self/ns/pid")
+        return this_machine()
     except OSError:
         return None
-    return "".join(filter(str.isalnum, text))

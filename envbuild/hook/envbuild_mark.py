@@ -19,6 +19,33 @@ def start() -> None:
         return
 
 
+def this_machine() -> str:
+    """The same for all processes that see the same process ids."""
+    with open("/proc/sys/kernel/random/boot_id", "rb") as file:
+        return "".join(filter(str.isalnum, file.read().decode() + os.readlink("/proc/self/ns/pid")))
+
+
+def forget_ended(marks: str) -> None:
+    """Remove the marks of this machine's Pythons that ended abruptly, which no other node can tell."""
+    try:
+        names, machine = os.listdir(marks), this_machine()
+    except OSError:
+        return
+    for name in names:
+        parts = name.split("+")
+        if parts[0] == "python" and parts[3:4] == [machine] and _has_ended(parts[2]):
+            _unlink(f"{marks}/{name}")
+
+
+def _has_ended(pid: str) -> bool:
+    """A signal tells even where /proc hides other users' processes."""
+    try:
+        os.kill(int(pid), 0)
+    except (OSError, ValueError, OverflowError) as error:
+        return isinstance(error, ProcessLookupError)
+    return False
+
+
 def _mark(marks: str) -> None:
     get = os.environ.get
     if get("SLURMD_NODENAME") and get("SLURM_JOB_ID") and get("SLURM_CLUSTER_NAME"):
@@ -27,14 +54,13 @@ def _mark(marks: str) -> None:
         return
     job = get("PBS_JOBID") or get("LSB_JOBID") or (get("SGE_JOB_SPOOL_DIR") and get("JOB_ID")) or ""
     number = job[: len(job) - len(job.lstrip("0123456789"))]
-    with open("/proc/sys/kernel/random/boot_id", "rb") as file:
-        machine = "".join(filter(str.isalnum, file.read().decode() + os.readlink("/proc/self/ns/pid")))
+    machine = this_machine()
 
     def named(kind: str, pid: int) -> str:
         return f"{marks}/{kind}+{number}+{pid}+{machine}+{os.uname().nodename}"
 
-    # A pool's workers are often killed, and would each leave a mark behind.
-    if os.path.exists(named("shell", os.getpid())) or os.path.exists(named("python", os.getppid())):
+    # A parent's mark would not do: a launcher may end long before the program that it started.
+    if os.path.exists(named("shell", os.getpid())):
         return
     _create(named("python", os.getpid()))
     atexit.register(_remove, named("python", os.getpid()), os.getpid())
@@ -46,9 +72,14 @@ def _create(path: str) -> None:
 
 
 def _remove(path: str, owner: int) -> None:
-    """A forked child runs this too."""
+    """A forked child runs this too. A pool's workers are often killed, and leave their marks behind."""
+    if os.getpid() == owner:
+        _unlink(path)
+        forget_ended(os.path.dirname(path))
+
+
+def _unlink(path: str) -> None:
     try:
-        if os.getpid() == owner:
-            os.unlink(path)
+        os.unlink(path)
     except OSError:
         return

@@ -89,6 +89,31 @@ def test_one_process_leaves_one_mark(upgrading):
     assert upgrading.run("run", "python", "-c", count).stdout == "1\n"
 
 
+def test_a_python_that_outlives_its_launcher_keeps_the_build(upgrading, namespaces):
+    write(upgrading.folder / "train.py", "open('up', 'w').close(); open('go').read()\n" + LATE)
+    os.mkfifo(upgrading.folder / "go")
+    launcher = """
+import os, subprocess, sys, time
+subprocess.Popen([sys.executable, 'train.py'])
+while not os.path.exists('up'):
+    time.sleep(0.05)
+"""
+    with started(upgrading, "bash", f'env/bin/python -c "{launcher}"; echo >go') as job:
+        upgrading.build()
+        said = upgrading.run("clean", under=OTHER_NODE).stderr
+        assert job.communicate("\n")[0] == "1.0\n" and "using it" in said
+
+
+def test_a_python_takes_away_the_marks_of_its_killed_workers_and_no_others(upgrading):
+    write(upgrading.env / MARKS / "python++4194999+other+node9")
+    worker = "import os; os.kill(os.getpid(), 9)"
+    with started(upgrading, *JOBS["bare python"]) as job:
+        others = marks(upgrading.env)
+        upgrading.python(f"import subprocess, sys; subprocess.run([sys.executable, '-c', {worker!r}])")
+        assert marks(upgrading.env) == others and len(others) == 2
+        job.kill()
+
+
 def test_a_shell_that_leaves_the_environment_lets_go_of_it(upgrading):
     with started(upgrading, "bash", f'eval "$(envbuild activate)"; envbuild_deactivate; {WAITS}') as job:
         assert marks(upgrading.env) == []

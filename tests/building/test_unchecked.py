@@ -5,6 +5,7 @@ import platform
 import numpy
 import pytest
 
+from envbuild.environment.marking import MARKS
 from envbuild.model.plan import Summary
 from envbuild.model.target import Node
 from tests.building.conftest import PYTHON
@@ -53,6 +54,13 @@ def test_a_check_that_a_limit_stops_exits_3_and_a_later_build_only_checks(hungry
         True,
     )
     assert "unchecked" not in hungry.run("run", "true").stderr
+
+
+def test_the_checks_leave_no_mark_that_would_keep_the_build_from_another_nodes_clean(hungry):
+    hungry.run("build", under=CAPPED, code=3)
+    assert not list((hungry.env / MARKS).iterdir())
+    hungry.run("build")
+    assert not list((hungry.env / MARKS).iterdir())
 
 
 def test_each_command_that_uses_an_unchecked_environment_says_so(project):
