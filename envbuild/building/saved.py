@@ -3,13 +3,18 @@
 import contextlib
 import os
 import re
-from base64 import urlsafe_b64encode
+from base64 import urlsafe_b64decode
+from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from msgspec import Struct
 
 from envbuild.environment.contents import FILENAME, read_contents
+from envbuild.environment.installed import records_of
+from envbuild.environment.listings import conda_package
 from envbuild.environment.marking import MARKS
+from envbuild.environment.schema import Distribution
 from envbuild.lockfile.files import RECEIPT_FILE
 from envbuild.model.wording import first_few
 from envbuild.system.files import MEGABYTE, sha256_of
@@ -78,21 +83,35 @@ def remove_own(build: Path, files: Sorted) -> bool:
 
 
 def _edited(build: Path, files: Listing) -> set[str]:
-    """Those that were written since the build, and no longer have the hash that their wheel gave.
+    """Those that were written since the build, and no longer have a hash that a package gave.
 
     This finds an edit that keeps the size. The time alone would not do: users touch files against a purge.
     """
     finished = (build / FILENAME).stat().st_mtime
     newer = {name for name, status in files if status.st_mtime > finished and status.st_size < MEGABYTE}
+    given = defaultdict(set)  # two packages may hold one path
+    for listing, _ in files if newer else ():
+        with contextlib.suppress(OSError, ValueError):
+            for name, digest in _hashes_in(build, listing):
+                given[name].add(digest)
     edited = set()
-    for record in (name for name, _ in files if newer and name.endswith(".dist-info/RECORD")):
-        site = record.rsplit("/", 2)[0]
+    for name in newer.intersection(given):
         with contextlib.suppress(OSError):
-            for path, digest in _RECORDED.findall((build / record).read_text(errors="replace")):
-                name = os.path.normpath(f"{site}/{path}")
-                if name in newer and urlsafe_b64encode(sha256_of(build / name)).decode() != f"{digest}=":
-                    edited.add(name)
+            if sha256_of(build / name) not in given[name]:
+                edited.add(name)
     return edited
+
+
+def _hashes_in(build: Path, listing: str) -> Iterator[tuple[str, bytes]]:
+    """Each file and its hash, if `listing` is a wheel's or a conda package's list of them."""
+    folder, _, filename = listing.rpartition("/")
+    if listing.endswith(".dist-info/RECORD"):
+        for path, digest in _RECORDED.findall((build / listing).read_text(errors="replace")):
+            yield os.path.normpath(f"{folder}/../{path}"), urlsafe_b64decode(f"{digest}=")
+    elif folder == "conda-meta" and (package := conda_package(filename)):
+        for record in records_of(Distribution(package, "", str(build / listing))):
+            if record.sha256:
+                yield record.path, bytes.fromhex(record.sha256)
 
 
 def _outermost(name: str, built: set[str]) -> str:

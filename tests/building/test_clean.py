@@ -193,6 +193,16 @@ def test_files_that_no_build_put_there_are_named_and_kept(upgrading):
     assert upgrading.leftovers() == [old]
 
 
+def test_an_edit_to_a_conda_packages_file_is_kept_though_the_size_is_the_same(upgrading):
+    old = upgrading.env.resolve()
+    (old / "share/tool.txt").unlink()  # as an editor does
+    write(old / "share/tool.txt", "my words")
+    for path in (old / "pyvenv.cfg", upgrading.site.resolve() / "alpha/late.py"):
+        path.touch()  # against a purge
+    upgrading.build()
+    assert upgrading.run("clean", "--json").json["saved"] == [str(old / "share/tool.txt")]
+
+
 def test_what_cannot_be_removed_is_no_success(upgrading, namespaces):
     old = upgrading.env.resolve()
     upgrading.build()
