@@ -37,6 +37,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 # Hiding such a value everywhere would garble ordinary words and versions, and so give it away.
 _TOO_PLAIN = re.compile(r".{0,5}|[a-z]{0,11}|[\d.]{0,7}")
 _SHORTEST_TOKEN = 24  # a user's name this long is a token, even with a password after it
+_SHORTEST_IN_PATH = 16  # a shorter folder only happens to equal a user's name or a query's value
 
 _known: tuple[str, ...] = ()  # longest first, since one may hold another
 
@@ -76,7 +77,9 @@ def secrets_in(text: str) -> list[str]:
     secrets = []
     for address in _ADDRESS.finditer(text):
         login, rest = _split_login(address)
-        logins.append(login)
+        is_name = len(login) <= _SHORTEST_TOKEN and login[:-1] in rest.split("/")[1:]  # `lab@host/lab/`
+        if not is_name:
+            logins.append(login)
         secrets += [found["secret"] for found in _CONDA_TOKEN.finditer(rest)]
         for query in _QUERY.findall(rest):
             secrets += [found["secret"] for found in _QUERY_VALUE.finditer(query)]
@@ -89,12 +92,17 @@ def secrets_in(text: str) -> list[str]:
 
 
 def without_credentials(url: str) -> str:
-    """An address with no login, conda token or query, for a file that others will read."""
+    """An address with no login, conda token or query, for a file that others will read.
+
+    Some servers take a token as a bare folder of the path, where only its value tells it.
+    """
     address = _ADDRESS.search(url)
     if not address or url.startswith("file:"):
         return url
     rest = _split_login(address)[1] + url[address.end() :]
-    return url[: address.start()] + _CONDA_TOKEN.sub("", re.sub(r"\?[^#]*", "", rest))
+    host, *path = _CONDA_TOKEN.sub("", re.sub(r"\?[^#]*", "", rest)).split("/")
+    kept = (part for part in path if len(part) < _SHORTEST_IN_PATH or part not in _known)
+    return url[: address.start()] + "/".join([host, *kept])
 
 
 def holds_secret(text: str) -> bool:

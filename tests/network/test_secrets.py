@@ -16,7 +16,7 @@ from envbuild.network.mirrors import load_mirrors
 from envbuild.redact import redact, without_credentials
 from envbuild.resolver.select import plans
 from envbuild.resolver.target.node import assumed_node
-from tests.support.cluster import APPTAINER, needs, program
+from tests.support.cluster import APPTAINER, needs, program, write
 from tests.support.mirror import PYTHON, Mirror
 from tests.support.stock import stock, stock_basics
 
@@ -183,6 +183,20 @@ def test_nothing_that_a_project_holds_has_the_mirrors_secrets(site):
         site.heal()
     site.fail(".tar.bz2", *[403] * 99)
     assert "/t/***/" in site.run("fetch", code=3)
+
+
+def test_an_export_lacks_a_token_that_a_variable_puts_in_the_path(site):
+    write(site.root / "home/.condarc", "channel_alias: https://example.org/${LAB_TOKEN}/${LAB}")
+    env = {"ENVBUILD_CONDA_FORGE": "", "LAB_TOKEN": TOKEN * 2, "LAB": "our-lab-in-the-north"}
+    assert "without credentials" in site.run("export", "explicit", "--partial", "-o", "list.txt", env=env)
+    assert files_with_a_secret(site.project) == []
+    assert "example.org/our-lab-in-the-north/conda-forge/" in (site.project / "list.txt").read_text()
+
+
+def test_a_user_who_is_named_in_the_path_too_is_no_token(site):
+    env = {"ENVBUILD_CONDA_FORGE": "https://our-lab@example.org/our-lab/conda-forge"}
+    printed = site.run("export", "explicit", "--partial", env=env)
+    assert "https://example.org/our-lab/conda-forge/" in printed and "***" not in printed
 
 
 def test_an_image_has_none_of_the_mirrors_secrets(site, tmp_path):
