@@ -62,6 +62,8 @@ def sort_files(build: Path) -> Sorted:
     folders = {os.path.dirname(name) for name in sizes}
     built = {str(above) for folder in folders for above in PurePosixPath(folder, "x").parents}
     names = {_outermost(name, built) for name in saved}
+    theirs = tuple(name for name in names if name.endswith("/"))  # even a cache in there is not a package's
+    own = [file for file in own if not file[0].startswith(theirs)]
     return Sorted(own, tuple(sorted(names, key=lambda name: (name.count("/"), name))))
 
 
@@ -76,9 +78,12 @@ def remove_own(build: Path, files: Sorted) -> bool:
             whole = whole and isinstance(error, FileNotFoundError)
     if whole:
         remove(build / FILENAME)
+    # The user's empty folders matter too: git does not know a repository without its refs/.
+    theirs = tuple(f"{build}/{name}" for name in files.saved if name.endswith("/"))
     for folder, _, _ in os.walk(build, topdown=False):
-        with contextlib.suppress(OSError):  # it is not empty
-            os.rmdir(folder)
+        if not f"{folder}/".startswith(theirs):
+            with contextlib.suppress(OSError):  # it is not empty
+                os.rmdir(folder)
     return whole
 
 

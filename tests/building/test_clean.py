@@ -203,6 +203,18 @@ def test_an_edit_to_a_conda_packages_file_is_kept_though_the_size_is_the_same(up
     assert upgrading.run("clean", "--json").json["saved"] == [str(old / "share/tool.txt")]
 
 
+def test_a_folder_of_the_users_stays_whole(upgrading):
+    needs("git")
+    checkout = upgrading.env.resolve() / "src/mine"  # where `pip install -e git+...` puts one
+    cached = write(checkout / ".cache/features")
+    git = "git -c user.name=a -c user.email=a@example.org"
+    subprocess.run(f"git init -q; git add .; {git} commit -qm work; git gc -q", shell=True, cwd=checkout)
+    upgrading.build()
+    upgrading.run("clean")
+    log = subprocess.run(["git", "--git-dir=.git", "log", "--format=%s"], cwd=checkout, capture_output=True)
+    assert (log.stdout, cached.exists()) == (b"work\n", True), log.stderr
+
+
 def test_what_cannot_be_removed_is_no_success(upgrading, namespaces):
     old = upgrading.env.resolve()
     upgrading.build()
