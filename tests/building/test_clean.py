@@ -84,6 +84,12 @@ def test_a_killed_job_loses_its_mark(upgrading):
     assert upgrading.leftovers() == []
 
 
+@pytest.mark.parametrize(("umask", "mode"), [("027", 0o1770), ("077", 0o700)])
+def test_a_group_that_may_read_a_build_may_mark_it(project, umask, mode):
+    project.build(under=("sh", "-c", f'umask {umask}; exec "$@"', "sh"))
+    assert (project.env / MARKS).stat().st_mode & 0o1777 == mode
+
+
 def test_one_process_leaves_one_mark(upgrading):
     count = f"import os; print(len(os.listdir('env/{MARKS}')))"
     assert upgrading.run("run", "python", "-c", count).stdout == "1\n"

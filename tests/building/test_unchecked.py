@@ -56,6 +56,19 @@ def test_a_check_that_a_limit_stops_exits_3_and_a_later_build_only_checks(hungry
     assert "unchecked" not in hungry.run("run", "true").stderr
 
 
+@pytest.mark.parametrize("error", ["MemoryError()", """RuntimeError("can't start new thread")"""])
+def test_a_limit_that_stops_envbuild_itself_during_the_check_keeps_the_build(project, error):
+    """No real cap lets the install through and then surely stops the check, so the error is put in."""
+    program = f"""
+import sys, envbuild.building.check, envbuild.cli.main
+def stopped(*_): raise {error}
+envbuild.building.check._all_checks = stopped
+sys.exit(envbuild.cli.main.main())
+"""
+    assert "stopped its check" in project.run("build", program=("-c", program), code=3).stdout
+    assert project.version() == "1.0"
+
+
 def test_the_checks_leave_no_mark_that_would_keep_the_build_from_another_nodes_clean(hungry):
     hungry.run("build", under=CAPPED, code=3)
     assert not list((hungry.env / MARKS).iterdir())

@@ -148,6 +148,17 @@ def test_an_edited_file_is_named_until_sync_has_built_it(open_site, envbuild, tm
     assert "Run `envbuild build`" in envbuild("run", "--", "true").stderr
 
 
+def test_a_sync_whose_check_a_limit_stops_is_an_error_and_not_a_failure(open_site, envbuild):
+    site = open_site(pythons=())
+    site.mirror.add_python()
+    killed = "import os, sys; 'launch.py' in sys.argv[0] and os.kill(os.getpid(), 9)"  # as by a cgroup
+    site.mirror.add_wheel("hungry", "1", files={"hungry.pth": killed})
+    envbuild("resolve", *site.flags, "--with", "hungry")
+    synced = envbuild("sync", "--json")
+    assert (synced.returncode, synced.json["status"]) == (3, "error"), synced.stdout
+    assert "stopped its check" in synced.json["error"]
+
+
 def test_a_named_lock_starts_from_the_default_one_and_then_goes_its_own_way(run, site, tmp_path):
     site.stock("jax==0.4.23")
     run("resolve NODE --with one --with jax==0.4.23 --python 3.11")

@@ -12,6 +12,7 @@ from envbuild import redact as hiding
 from envbuild.matrix.load import load_matrix
 from envbuild.model.plan import Request
 from envbuild.model.target import Target
+from envbuild.network.logins import stored_authorization
 from envbuild.network.mirrors import load_mirrors
 from envbuild.redact import redact, without_credentials
 from envbuild.resolver.select import plans
@@ -197,6 +198,19 @@ def test_a_user_who_is_named_in_the_path_too_is_no_token(site):
     env = {"ENVBUILD_CONDA_FORGE": "https://our-lab@example.org/our-lab/conda-forge"}
     printed = site.run("export", "explicit", "--partial", env=env)
     assert "https://example.org/our-lab/conda-forge/" in printed and "***" not in printed
+
+
+def test_try_hides_a_secret_of_the_settings_that_the_program_prints(site):
+    site.run("build", "--no-check")
+    words = ("try", "--", "sh", "-c", 'echo "as $UV_INDEX_LAB_PASSWORD."')
+    assert "as ***." in site.run(*words, env={"UV_INDEX_LAB_PASSWORD": PASSWORD})
+
+
+def test_a_login_from_uvs_store_is_hidden_once_it_has_been_read(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
+    index = "https://example.org/stored"
+    subprocess.run([find_uv_bin(), "auth", "login", "--offline", index, f"--token={TOKEN}"], check=True)
+    assert redact(stored_authorization(index)).split()[1:] == ["***"]
 
 
 def test_an_image_has_none_of_the_mirrors_secrets(site, tmp_path):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from envbuild.errors import InputError
+from envbuild.errors import InputError, UnfinishedError
 from envbuild.network.defaults import default_channel_url, default_pypi_url, default_pytorch_url
 from envbuild.network.http import unreachable
 from envbuild.network.mirrors import Mirrors, load_mirrors, uv_environment
@@ -84,6 +84,8 @@ def test_the_users_file_and_the_sites_add_up(tmp_path, site, user):
         ({".condarc": f"channels: ['{SITE}-extras', '{SITE}-remote']"}, {}, "-remote"),
         ({".condarc": "channel_alias: https://example.org\nchannels: [conda-forge-proxy]"}, {}, "-proxy"),
         ({}, {"CONDA_CHANNELS": f"bioconda,{SITE}"}, ""),
+        ({}, {"CONDA_DEFAULT_CHANNELS": SITE}, ""),
+        ({".condarc": "channel_alias: https://example.org/old"}, {"CONDA_CHANNELS": SITE}, ""),
         ({}, {"MAMBA_CHANNEL_ALIAS": "https://example.org", "CONDA_CHANNEL_ALIAS": f"{SITE}/x"}, ""),
         ({"root/.condarc": f"channels: ['{SITE}']"}, {}, ""),
         ({"root/.mambarc": f"channels: ['{SITE}']"}, {}, ""),
@@ -92,6 +94,16 @@ def test_the_users_file_and_the_sites_add_up(tmp_path, site, user):
 )
 def test_the_usual_names_and_places_of_a_conda_mirror_are_found(tmp_path, files, variables, ending):
     assert from_files(tmp_path, files, **variables).conda_forge == SITE + ending
+
+
+def test_micromambas_root_is_found_from_its_variable(tmp_path):
+    files = {"micro/.mambarc": f"channels: ['{SITE}']"}
+    assert from_files(tmp_path, files, MAMBA_ROOT_PREFIX=f"{tmp_path}/micro").conda_forge == SITE
+
+
+def test_no_index_in_uvs_file_rules_out_the_index_too(tmp_path):
+    with pytest.raises(UnfinishedError, match="needs a package index"):
+        from_files(tmp_path, {".config/uv/uv.toml": "no-index = true"}).index_url("pypi")
 
 
 def test_a_channel_or_index_that_is_passed_over_is_named_when_the_public_server_fails(tmp_path):
