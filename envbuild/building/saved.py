@@ -14,6 +14,7 @@ from envbuild.environment.contents import FILENAME, read_contents
 from envbuild.environment.installed import records_of
 from envbuild.environment.listings import conda_package
 from envbuild.environment.marking import MARKS
+from envbuild.environment.prefix import started_at
 from envbuild.environment.schema import Distribution
 from envbuild.lockfile.files import RECEIPT_FILE
 from envbuild.model.wording import first_few
@@ -29,6 +30,7 @@ _OWN = re.compile(
 _CACHES = re.compile(r"(^|/)(__pycache__|\.cache|\.\w+_cache)/|^var/cache/|/site-packages/.+/_*cache_*/")
 _RECORDED = re.compile(r"(?m)^([^,\n]+),sha256=([\w-]{43}),")
 _MOST_NAMED = 5
+_USUAL_BUILD = 3600  # seconds; a longer build only has more of its files hashed
 
 
 class Sorted(Struct, frozen=True):
@@ -92,7 +94,7 @@ def _edited(build: Path, files: Listing) -> set[str]:
 
     This finds an edit that keeps the size. The time alone would not do: users touch files against a purge.
     """
-    finished = (build / FILENAME).stat().st_mtime
+    finished = min((build / FILENAME).stat().st_mtime, started_at(build) + _USUAL_BUILD)  # it is touched too
     newer = {name for name, status in files if status.st_mtime > finished and status.st_size < MEGABYTE}
     given = defaultdict(set)  # two packages may hold one path
     for listing, _ in files if newer else ():

@@ -25,6 +25,7 @@ from envbuild.system.storage import remove
 UNFINISHED = ".unfinished"  # in a build, until it is in use: its scratch space, and the sign to discard it
 FOLLOWING = "_ENVBUILD_FOLLOWING"  # set by an activated shell that moves to the new build by itself
 _BUILD = re.compile(r"\.(?P<name>[^/]+)\.\d{8}-\d{6}-[0-9a-f]{4}")
+_STAMP = "%Y%m%d-%H%M%S"  # in a build's name, in UTC
 _MOST_LINKS = 20
 
 
@@ -55,7 +56,7 @@ class Prefix(Struct, frozen=True):
     @contextlib.contextmanager
     def new_build(self) -> Iterator[Path]:
         """An empty build, discarded afterwards unless it has been put in use."""
-        stamp = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(2).hex()}"
+        stamp = f"{time.strftime(_STAMP, time.gmtime())}-{os.urandom(2).hex()}"
         folder = self.link.with_name(f".{self.link.name}.{stamp}")
         folder.mkdir()
         try:
@@ -114,6 +115,16 @@ def build_at(path: Path) -> Path | None:
     """The build that a path leads to; None for an environment that envbuild will never remove."""
     real = Path(os.path.realpath(path))
     return real if _prefix_name(real.name) else None
+
+
+def started_at(build: Path) -> float:
+    """When a build began, by its name: unlike its files' times, no `touch` changes that. 0 if unknown."""
+    import calendar  # the quick commands load this module
+
+    try:
+        return calendar.timegm(time.strptime(build.name.rpartition(".")[2].rpartition("-")[0], _STAMP))
+    except ValueError:
+        return 0
 
 
 def discard(folder: Path) -> None:

@@ -209,6 +209,14 @@ def test_an_edit_to_a_conda_packages_file_is_kept_though_the_size_is_the_same(up
     assert upgrading.run("clean", "--json").json["saved"] == [str(old / "share/tool.txt")]
 
 
+def test_an_edit_is_kept_after_every_file_was_touched_against_a_purge(upgrading):
+    old = upgrading.env.resolve()
+    edited = write(upgrading.site.resolve() / "alpha/late.py", "version = '1.1'\n")
+    subprocess.run(["find", old, "-exec", "touch", "-h", "-d", "2099-01-01", "{}", "+"], check=True)
+    upgrading.build()
+    assert upgrading.run("clean", "--json").json["saved"] == [str(edited)]
+
+
 def test_a_folder_of_the_users_stays_whole(upgrading):
     needs("git")
     checkout = upgrading.env.resolve() / "src/mine"  # where `pip install -e git+...` puts one
