@@ -261,6 +261,16 @@ def test_another_projects_downloads_stay_while_its_lock_needs_them(project, tmp_
     assert wheels() == (["2.0"] if command == "fetch" else ["1.0", "2.0"])  # their environment is of 1.0
 
 
+def test_a_download_that_this_project_gives_up_stays_for_one_that_only_built_it(project, tmp_path):
+    theirs = write(tmp_path / "theirs/envbuild.lock")
+    shutil.copy(project.folder / "envbuild.lock", theirs)
+    project.run("fetch")
+    project.build("--lock", theirs, "--prefix", theirs.with_name("env"))
+    project.relock("2.0")
+    project.run("clean")
+    assert list(project.cache.glob("archives/*/alpha-1.0-*"))
+
+
 def test_downloads_from_before_the_cache_knew_its_locks_stay(upgrading):
     shutil.rmtree(upgrading.cache / "claims", ignore_errors=True)
     upgrading.build()
