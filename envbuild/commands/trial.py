@@ -27,6 +27,7 @@ from envbuild.environment.installed import (
     find_environment,
     packages_of,
 )
+from envbuild.environment.probing import leaving_no_mark
 from envbuild.errors import InputError
 from envbuild.lockfile.files import read_receipt
 from envbuild.matrix.load import load_matrix
@@ -81,7 +82,7 @@ def try_command(options: TrialOptions, show: Show) -> Trial:
     environment = find_environment(options.prefix)
     program = _program(environment, options)
     wanted = anchors(load_catalog())
-    with supervised(program) as running:
+    with leaving_no_mark(environment.python), supervised(program) as running:
         excerpt = sift(_shown(running, show), wanted)
         ending = running.ending()
     log = clean_log(excerpt.decode(errors="replace"))

@@ -1,8 +1,9 @@
 """The one way to run a script of `envbuild/probe` inside an environment."""
 
+import contextlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -48,12 +49,19 @@ def run_probe(
 ) -> ProbeRun:
     """Call `main(request)` of `envbuild/probe/SCRIPT.py`. A crash or a hang is a result, not an error."""
     variables = os.environ if environ is None else environ
+    with leaving_no_mark(python):
+        finished = process.run(probe_command(python, script, request), timeout=timeout, env=variables)
+    return ProbeRun(read_events(finished.out), finished)
+
+
+@contextlib.contextmanager
+def leaving_no_mark(python: Path) -> Iterator[None]:
+    """For running a Python that may be killed or skip its exit handlers, and so leave its build marked."""
     marks = os.path.realpath(python.parent.parent / MARKS)  # now, as a rebuild may move the link
     try:
-        finished = process.run(probe_command(python, script, request), timeout=timeout, env=variables)
+        yield
     finally:
-        forget_ended(marks)  # a probe may skip Python's exit handlers, and so leave its mark
-    return ProbeRun(read_events(finished.out), finished)
+        forget_ended(marks)
 
 
 def probe_command(python: Path | str, script: str, request: Mapping[str, object] | None = None) -> list[str]:

@@ -120,6 +120,13 @@ def test_a_python_takes_away_the_marks_of_its_killed_workers_and_no_others(upgra
         job.kill()
 
 
+def test_a_program_that_try_stops_leaves_no_mark(upgrading):
+    said = upgrading.run(
+        "try", "--seconds", "2", "--", "python", "-c", "import time; print('up'); time.sleep(60)"
+    )
+    assert "up" in said.stdout.splitlines() and marks(upgrading.env) == []
+
+
 def test_a_shell_that_leaves_the_environment_lets_go_of_it(upgrading):
     with started(upgrading, "bash", f'eval "$(envbuild activate)"; envbuild_deactivate; {WAITS}') as job:
         assert marks(upgrading.env) == []
