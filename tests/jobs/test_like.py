@@ -293,6 +293,26 @@ def test_a_file_as_users_save_it_gives_the_same_job(environment, envbuild, tmp_p
     assert (tmp_path / "job.sh").read_text() == clean
 
 
+@pytest.mark.parametrize(
+    ("head", "named"),
+    [
+        ("#SBATCH -G 1\n#SBATCH ~-account=lab", "#SBATCH ~-account"),
+        ("#SBATCH -G 1 ~partition=volta", "#SBATCH ~partition"),
+        ("#PBS -l select=1:ngpus=1\n#PBS ~q gpu", "#PBS ~q"),
+        ("#$ ~l gpu=1", "#$ ~l"),
+    ],
+)
+def test_an_option_with_a_typographic_dash_is_refused_and_not_lost(head, named):
+    with pytest.raises(InputError) as raised:
+        read_site_script(f"{head}\npython old.py".replace("~", "\N{EN DASH}"), "old.sh")
+    assert f"`{named}`".replace("~", "\N{EN DASH}") in raised.value.message
+
+
+def test_a_typographic_dash_in_a_value_or_a_comment_is_only_text():
+    text = '#SBATCH -J "a ~b" # one ~c\n# two ~d\npython old.py'.replace("~", "\N{EN DASH}")
+    assert [value for _, value in read_site_script(text, "").options] == ["a \N{EN DASH}b"]
+
+
 def test_the_profile_keeps_a_script_to_follow(environment, envbuild, tmp_path):
     write(tmp_path / "old.sh", PBS)
     write(tmp_path / "smi.txt", "name, driver_version\nTesla V100-SXM2-32GB, 550.90.07\n")

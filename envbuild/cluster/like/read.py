@@ -17,12 +17,16 @@ _FABRIC = re.compile(
     r"\b(?:\w+ENV_)?(?:NCCL_(?!DEBUG|HOME|ROOT)[A-Z_]+|FI_[A-Z_]+)|aws-ofi-nccl|nccl-ofi|libfabric"
 )
 _PROGRAM = re.compile(r"(.*/)?(i?python[0-9.]*|torchrun|accelerate|deepspeed)|.*\.py")
+# An option as web pages and PDFs typeset it: with Unicode's hyphens, dashes or minus sign.
+_TYPESET_OPTION = re.compile(r"(?:^|\s)-?[\u2010-\u2015\u2212]{1,2}-?[A-Za-z]")
+_QUOTED_OR_COMMENT = re.compile(r"""'[^']*'|"[^"]*"|#.*""")
 
 
 def read_site_script(text: str, name: str) -> SiteScript:
     """`name` is the file's, for errors. Only what comes before the program counts."""
     text = printable(text).replace("\N{NO-BREAK SPACE}", " ").lstrip()
     text = "\n".join(line.rstrip() for line in text.split("\n"))  # a pasted `\ ` still continues its line
+    _refuse_typeset_options(text, name)
     dialect, directives, ignored = _directives(text, name)
     body = list(_with_launchers_spelt_out(statements(_from_csh(text))))
     at, launched = _program(body)
@@ -55,6 +59,22 @@ def read_site_script(text: str, name: str) -> SiteScript:
         lost_fabric=tuple(dict.fromkeys(word for word in named if word not in kept)),
         dropped=tuple(dropped),
     )
+
+
+def _refuse_typeset_options(text: str, name: str) -> None:
+    """Such an option would pass for a comment, and the job would lose its account or queue without a word.
+
+    It is not mended, since one dash may stand for `-` or for `--`.
+    """
+    for line in map(str.strip, text.split("\n")):
+        for prefix in (dialect.prefix for dialect in DIALECTS.values() if line.startswith(dialect.prefix)):
+            words = _QUOTED_OR_COMMENT.sub("", line.removeprefix(prefix))
+            if found := _TYPESET_OPTION.search(words):
+                option = re.split(r"[\s=]", words[found.start() :].lstrip())[0][:60]
+                raise InputError(
+                    f"{name}: `{prefix} {option}` has a typographic dash, as text from a web page may.",
+                    "Type the option again, with plain hyphens.",
+                )
 
 
 def _without_secrets(option: Option, setup: Setup) -> Option | None:
