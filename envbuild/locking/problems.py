@@ -13,11 +13,13 @@ from envbuild.locking.context import LockContext, early_wheel_platform, wheel_pl
 from envbuild.locking.direct import direct_lines
 from envbuild.locking.solvers.opt_in import OptInFiles
 from envbuild.locking.solvers.uv import PipProblem, Stub
-from envbuild.model.package import canonical
+from envbuild.model.package import Stack, canonical
 from envbuild.model.plan import Need, Plan
 from envbuild.model.target import COMPAT_PACKAGE
 from envbuild.model.versions import matches, numbers
-from envbuild.resolver.problem import COMPANIONS, other_packages
+from envbuild.resolver.libraries import SEPARATE
+from envbuild.resolver.problem import COMPANIONS, other_packages, with_versions
+from envbuild.resolver.rules.judge import judge
 
 _OTHER_ACCELERATORS = ("libtpu", "libtpu-nightly")  # what `jax[tpu]` brings
 
@@ -45,6 +47,7 @@ def solve_conda(
         file
         for file in earlier
         if context.upgrade.isdisjoint((canonical(file.name), *context.facts.pypi_names(file.name)))
+        and not _spoils(context, plan, file.name, file.version)
     ]
     return context.conda.result().solve([*specs, *context.request.conda_packages], constraints, kept)
 
@@ -126,7 +129,7 @@ def pip_problem(
         constraints=(*bounds, *users.constraints),
         overrides=(*users.overrides, *(need.name + need.spec for need in plan.needs if need.overrides)),
         stubs=tuple(stubs),
-        preferred=_preferred(context, {name: file.version for name, file in supplied.items()}),
+        preferred=_preferred(context, plan, {name: file.version for name, file in supplied.items()}),
         from_source=from_source,
     )
 
@@ -154,13 +157,35 @@ def _micro_bounds(wanted: str) -> list[str]:
     return [(found[1] or "==") + found[2] for found in clauses if found]
 
 
-def _preferred(context: LockContext, from_conda: Mapping[str, str]) -> dict[str, str]:
+def _preferred(context: LockContext, plan: Plan, from_conda: Mapping[str, str]) -> dict[str, str]:
     """The versions for uv to keep. conda's rank above the previous lock's, since it has kept its own."""
     kept = {file.name: file.version for file in (context.previous.pip if context.previous else ())}
     authors = unweighed(context.request, context.node, context.previous)
     versions = {**context.request.preferences(), **kept, **from_conda, **authors}
-    wanted = {name: version for name, version in versions.items() if name not in context.upgrade}
+    wanted = {
+        name: version
+        for name, version in versions.items()
+        if name not in context.upgrade and not _spoils(context, plan, name, version)
+    }
     return {name: version for name, version in {**from_conda, **wanted}.items() if name != "python"}
+
+
+def _spoils(context: LockContext, plan: Plan, package: str, version: str) -> bool:
+    """Whether this is a release of a CUDA library to which the rules object more than to the plan's own.
+
+    A plan also admits the earlier releases, for a mirror with holes. So a solver would keep one that suited
+    the previous JAX or node, and does not suit these.
+    """
+    node, matrix = context.node, context.matrix
+    names = (row.name for row in matrix.library if package in (*row.wheel.values(), *row.conda.values()))
+    library = next((name for name in names if name in SEPARATE), None)
+    if library is None:
+        return False
+
+    def broken(stack: Stack) -> set[str]:
+        return {verdict.rule for verdict in judge(stack, node, matrix) if verdict.answer == "no"}
+
+    return not broken(with_versions(plan.stack, {library: version})) <= broken(plan.stack)
 
 
 def _match_spec(name: str, need: Need) -> str:

@@ -5,6 +5,7 @@ import shlex
 import pytest
 
 from envbuild.matrix.load import load_matrix
+from envbuild.model.versions import version_key
 
 CAP = "jax<=0.12.1"
 
@@ -52,6 +53,22 @@ def test_checks_command_leaves_the_stack(
     assert any(change in line for line in left.json["changes"])
     after = envbuild("check", "--json")
     assert after.returncode == 0 and not any("resolve" in (one["fix"] or "") for one in after.json["checks"])
+
+
+def test_a_library_is_not_kept_where_it_would_spoil_the_new_stack(site):
+    site.aim("550.90.07")
+    site.mirror.add_wheel("scipy", "1.16.0")
+    site.mirror.add_wheel("ml-dtypes", "0.5.4")
+    nccl = "nvidia-nccl-cu12"
+
+    def locked(previous, *wanted):
+        site.stock(*wanted, python="3.12")
+        result = site.lock(*wanted, previous=previous, upgrade=["jax"] if previous else [], python="3.12")
+        return result, next(file.version for file in result.lock.pip if file.name == nccl)
+
+    old, _ = locked(None, "jax==0.4.30", f"{nccl}==2.20.5")
+    assert locked(old, "jax==0.4.31")[1] == "2.20.5"  # there it does no harm
+    assert version_key(locked(old, CAP)[1]) >= (2, 28)
 
 
 def test_check_does_not_promise_a_stack_where_there_is_none(site, envbuild):
