@@ -227,6 +227,7 @@ class KnownBad(Fact, frozen=True, kw_only=True):
     symptom: str
     remedy: str
     avoid: bool = False  # though it only warns, `resolve` takes such a stack only where no other will do
+    only_slows: bool = False  # it costs only time, so it is preferred to any other warning
     fails_check: str = ""  # the check of `verify` that such a stack fails, though all else works
     fails_with: tuple[str, ...] = ()  # that check's error then holds one of these, in any case of letters
 

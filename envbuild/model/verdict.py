@@ -57,6 +57,7 @@ class Verdict(Struct, frozen=True):
     remedy: str = ""  # other advice
     demand: str = ""  # what the rule asks of a library, without the version that fell short
     avoid: bool = False  # a warning that `resolve` accepts only where no other stack will do
+    only_slows: bool = False  # a warning that `resolve` prefers to any other
 
     @property
     def fault(self) -> bool:

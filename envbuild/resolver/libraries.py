@@ -206,21 +206,21 @@ def releases_on_offer(supply: Supply, library: str, *, conda: bool) -> list[str]
 
 
 def best(supply: Supply, library: str, options: Sequence[tuple[str, T]]) -> tuple[str, T]:
-    """The first sound option among those that add the fewest warnings. There must be an option.
+    """The first sound option among those that add the mildest warnings. There must be an option.
 
     Each option is a version, with anything that the caller wants back beside it. If none is sound, this
     raises the last one's fault.
     """
     problem = supply.problem
     before = {verdict.rule for verdict in problem.objections(supply.stack)}
-    sound: list[tuple[int, tuple[str, T]]] = []
+    sound: list[tuple[tuple[int, int], tuple[str, T]]] = []
     faults = []
     for option in options:
         objections = problem.objections(with_versions(supply.stack, {library: option[0]}))
         if fault := next((verdict.reason for verdict in objections if verdict.blocks), None):
             faults.append(fault)
-        elif warnings := sum(verdict.rule not in before for verdict in objections):
-            sound.append((warnings, option))
+        elif warnings := [verdict for verdict in objections if verdict.rule not in before]:
+            sound.append(((sum(not one.only_slows for one in warnings), len(warnings)), option))
         else:
             return option
     if sound:

@@ -97,3 +97,9 @@ def test_wrong_float64_scatters_are_avoided_unless_pinned(gpu, packages, cuda, w
 def test_a_refusal_names_the_first_driver_without_the_fault():
     refusal = resolve(Target("525.85.12", ("A100",), "2.28", "x86_64"), Request(("jax==0.4.35",)))
     assert any("--driver 535." in command for command in refusal.suggestions)
+
+
+@pytest.mark.parametrize(("gpu", "slower"), [("H100", True), ("A100", False)])
+def test_a_slower_compiler_is_taken_before_one_that_miscompiles(gpu, slower):
+    _, warnings = ask("535.104.05", gpu, "jax==0.4.30", "torch==2.4.1")
+    assert "miscompiles" not in warnings and ("slower" in warnings) == slower

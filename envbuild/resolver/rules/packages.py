@@ -105,7 +105,7 @@ def known_bad(case: Case) -> Iterator[Verdict]:
             blocks=row.severity == "blocks",
             doubted=row.evidence == "unconfirmed",
         )
-        yield replace(verdict, avoid=row.avoid)
+        yield replace(verdict, avoid=row.avoid, only_slows=row.only_slows)
 
 
 def feared_on(stack: Stack, node: Node, matrix: Matrix) -> list[KnownBad]:
