@@ -274,3 +274,19 @@ def test_any_text_gives_well_formed_libraries_or_none(text):
     read_nvidia_smi(text), read_sinfo(text, load_matrix())
     for library in (*read_modules(text), *read_spack(text)):
         assert library.version.replace(".", "").isdecimal() and library.version in library.load[-1]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Tesla V100-SXM2-16GB, 510.47.03\n",
+        "0, 510.47.03, Tesla V100-SXM2-16GB, 300.00\n",
+        "0: name, driver_version\n0: Tesla V100-SXM2-16GB, 510.47.03\n",
+    ],
+)
+def test_csv_with_no_header_or_with_sruns_labels(text):
+    assert read_nvidia_smi(text) == SmiReport("510.47.03", None, (SeenGpu("Tesla V100-SXM2-16GB"),))
+
+
+def test_a_power_is_not_taken_for_a_driver():
+    assert read_nvidia_smi("Tesla V100-SXM2-16GB, 300.00\n") is None

@@ -26,6 +26,9 @@ _MIG_ON = re.compile(r"\| ?Enabled\*? ?\|")
 _LISTED = re.compile(r"GPU \d+: (.+?) \(UUID: ([^)]+)\)")
 _LISTED_MIG = re.compile(r"MIG \S+ Device \d+:")
 _CSV_COLUMNS = {"name", "gpu_name", "driver_version"}
+_CSV_NAME = re.compile(r"(NVIDIA|Tesla|Quadro|GeForce|GRID|TITAN) [\w .()-]+")
+_CSV_DRIVER = re.compile(r"\d{3}\.\d{1,3}\.\d{1,3}")  # with two parts, it could be a power under `nounits`
+_TASK_LABEL = re.compile(r"^\d+: ")  # from `srun --label`
 
 
 def read_nvidia_smi(text: str) -> SmiReport | None:
@@ -111,14 +114,22 @@ def _csv_rows(lines: Sequence[str]) -> list[dict[str, str]]:
     rows: list[dict[str, str]] = []
     header: list[str] = []
     for line in lines:
-        cells = [cell.strip() for cell in line.split(",")]
+        cells = [cell.strip() for cell in _TASK_LABEL.sub("", line).split(",")]
         if "driver_version" in cells or (len(cells) > 1 and _is_header(cells)):
             header = [cell.partition(" ")[0].replace("gpu_name", "name") for cell in cells]
         elif line and len(cells) == len(header):
             rows.append(dict(zip(header, cells, strict=True)))
         else:
             header = []
+            rows += _row_with_no_header(cells)
     return rows
+
+
+def _row_with_no_header(cells: Sequence[str]) -> list[dict[str, str]]:
+    """Under `noheader`, only a GPU's name and a driver's version can be told apart, and only together."""
+    name = next(filter(_CSV_NAME.fullmatch, cells), None)
+    drivers = [cell for cell in cells if name and _CSV_DRIVER.fullmatch(cell)]
+    return [{"name": name, "driver_version": drivers[0]}] if name and len(drivers) == 1 else []
 
 
 def _is_header(cells: Sequence[str]) -> bool:
