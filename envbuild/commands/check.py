@@ -158,12 +158,14 @@ def _without_a_row(stack: Stack, node: Node, matrix: Matrix) -> Iterator[str]:
 
 
 def _like_the_default(lock: Lock, default: Lock, path: Path) -> Iterator[Check]:
-    differences = request_changes(default.request, lock.request)
+    differences = request_changes(lock.request, default.request)
     if lock.stack.jax != default.stack.jax:
-        differences.append(f"it has jax {lock.stack.jax}, not {default.stack.jax}")
+        differences.append(f"jax went from {lock.stack.jax} to {default.stack.jax}")
     if differences:
         follow = Fix.of(Run(tuple(Place(path, Path()).resolve_words("--follow"))))
-        yield Check("twin", "warning", f"beside the default lock, {'; '.join(differences)}", fix=follow)
+        yield Check(
+            "twin", "warning", f"from this lock to the default one, {'; '.join(differences)}", fix=follow
+        )
 
 
 def _best_plan(lock: Lock, node: Node, matrix: Matrix) -> Plan | None:

@@ -102,6 +102,7 @@ def test_a_twin_that_has_drifted_is_brought_back(run):
     run("resolve --name laptop --cpu")
     assert "envbuild.laptop.lock" in run("add two==1").stdout
     (twin,) = (one for one in run("check --name laptop --json").json["checks"] if one["name"] == "twin")
+    assert twin["detail"] == "from this lock to the default one, two==1 was added"
     run(twin["fix"])
     assert lock("envbuild.laptop.lock").node.cpu and lock("envbuild.laptop.lock").request == lock().request
     assert "twin" not in run("check --name laptop").stdout

@@ -52,6 +52,11 @@ def test_it_resolves_then_builds_and_ends_with_the_next_command(make):
     assert json.loads(again.stdout) == ["verify", "--prefix", str(make.checkout / "env")]
 
 
+def test_a_cpu_lock_is_not_sent_to_verify(make):
+    (make.checkout / "envbuild.lock").write_text(json.dumps({"node": {"cpu": True}}, indent=1))
+    assert " run --prefix " in make().stdout.splitlines()[-1]
+
+
 def test_exported_variables_do_not_count(make):
     (make.checkout / "envbuild.lock").touch()
     result = make(PREFIX="/usr/local", DRIVER="1", GPU="2", WITH="3", LOCK="4", MAKE_ENV_PREFIX="/usr")
