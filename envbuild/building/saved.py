@@ -5,7 +5,6 @@ import os
 import re
 from base64 import urlsafe_b64decode
 from collections import defaultdict
-from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from msgspec import Struct
@@ -96,11 +95,7 @@ def _edited(build: Path, files: Listing) -> set[str]:
     """
     finished = min((build / FILENAME).stat().st_mtime, started_at(build) + _USUAL_BUILD)  # it is touched too
     newer = {name for name, status in files if status.st_mtime > finished and status.st_size < MEGABYTE}
-    given = defaultdict(set)  # two packages may hold one path
-    for listing, _ in files if newer else ():
-        with contextlib.suppress(OSError, ValueError):
-            for name, digest in _hashes_in(build, listing):
-                given[name].add(digest)
+    given = _given_hashes(build, [name for name, _ in files]) if newer else {}
     edited = set()
     for name in newer.intersection(given):
         with contextlib.suppress(OSError):
@@ -109,16 +104,25 @@ def _edited(build: Path, files: Listing) -> set[str]:
     return edited
 
 
-def _hashes_in(build: Path, listing: str) -> Iterator[tuple[str, bytes]]:
-    """Each file and its hash, if `listing` is a wheel's or a conda package's list of them."""
-    folder, _, filename = listing.rpartition("/")
-    if listing.endswith(".dist-info/RECORD"):
-        for path, digest in _RECORDED.findall((build / listing).read_text(errors="replace")):
-            yield os.path.normpath(f"{folder}/../{path}"), urlsafe_b64decode(f"{digest}=")
-    elif folder == "conda-meta" and (package := conda_package(filename)):
-        for record in records_of(Distribution(package, "", str(build / listing))):
-            if record.sha256:
-                yield record.path, bytes.fromhex(record.sha256)
+def _given_hashes(build: Path, names: list[str]) -> dict[str, set[bytes]]:
+    """The hashes that the build's packages give for each file. Two packages may hold one path.
+
+    A wheel's list inside a conda package does not count: it is older than the scripts that conda wrote.
+    """
+    given, from_conda = defaultdict(set), set()
+    for folder, _, filename in (name.rpartition("/") for name in names):
+        if folder == "conda-meta" and (package := conda_package(filename)):
+            with contextlib.suppress(OSError, ValueError):
+                for record in records_of(Distribution(package, "", str(build / folder / filename))):
+                    from_conda.add(record.path)
+                    if record.sha256:
+                        given[record.path].add(bytes.fromhex(record.sha256))
+    for listing in names:
+        if listing.endswith(".dist-info/RECORD") and listing not in from_conda:
+            with contextlib.suppress(OSError):
+                for path, digest in _RECORDED.findall((build / listing).read_text(errors="replace")):
+                    given[os.path.normpath(f"{listing}/../../{path}")].add(urlsafe_b64decode(f"{digest}="))
+    return given
 
 
 def _outermost(name: str, built: set[str]) -> str:

@@ -216,6 +216,21 @@ def test_an_edit_to_a_conda_packages_file_is_kept_though_the_size_is_the_same(up
     assert upgrading.run("clean", "--json").json["saved"] == [str(old / "share/tool.txt")]
 
 
+def test_a_script_that_conda_wrote_is_not_judged_by_its_packages_stale_record(project):
+    files = {
+        "site-packages/kit-1.dist-info/RECORD": f"../../../bin/kit,sha256={'A' * 43},9\n",
+        "info/link.json": '{"noarch": {"type": "python", "entry_points": ["kit = kit:main"]}, '
+        '"package_metadata_version": 1}',
+    }
+    project.change(conda=(*project.conda, project.mirror.add_conda("kit", "1", files=files, subdir="noarch")))
+    project.build()
+    old = project.env.resolve()
+    subprocess.run(["touch", "-c", "-d", "2099-01-01", old / "bin/kit"], check=True)
+    assert (old / "bin/kit").exists()
+    project.build("--force")
+    assert project.run("clean", "--json").json["saved"] == [] and not old.exists()
+
+
 def test_an_edit_is_kept_after_every_file_was_touched_against_a_purge(upgrading):
     old = upgrading.env.resolve()
     edited = write(upgrading.site.resolve() / "alpha/late.py", "version = '1.1'\n")
