@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from envbuild.matrix.load import matrix_folder, read_tables
-from envbuild.matrix.rows import RANGES, releases, row_of
+from envbuild.matrix.rows import RANGES, label, releases, row_of
 from envbuild.model.versions import version_key
 
 pytestmark = pytest.mark.full
@@ -18,13 +18,23 @@ def copy(tmp_path):
 
 
 def wrong_rows(result):
-    """A release since the last refresh is news, and a fuller conda mirror's too."""
+    """A release since the last refresh is news, and a fuller conda mirror's too.
+
+    Nor is it wrong that a mirror lacks a conda build which the matrix knows only from its recipe.
+    """
+    tables = read_tables(matrix_folder())
+    from_recipes = {
+        (label("torch_build", row | {"torch": version}), "")
+        for row in tables["torch_build"]
+        if row["origin"] == "conda" and "platforms" in row.get("unconfirmed", ())
+        for version in releases(tables, "torch_build", row)
+    }
     found = result.json["differences"]
     return {
         (one["row"], one["field"])
         for one in found
         if one["matrix"] and one["field"] not in ("conda", "companions")
-    }
+    } - from_recipes
 
 
 def test_the_audit_finds_only_what_is_planted(envbuild, copy):
