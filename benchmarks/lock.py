@@ -27,6 +27,7 @@ from envbuild.resolver.select import plans
 
 LARGE = """torch flax optax jupyter pandas matplotlib seaborn scikit-learn scikit-image xarray dask[complete]
 zarr h5py datasets transformers wandb mlflow tensorboard hydra-core pytest sphinx plotly streamlit"""
+PEERS = "micromamba + uv"
 JOBS = {
     "B": ("510.47.03", "V100", ["torch"]),
     "C": ("535.104.05", "A100", ["torch", "flax", "optax"]),
@@ -42,7 +43,7 @@ def envbuild_commands(job):
 
 
 def known_pins(lock):
-    """The conda specs and pip requirements of the plan that envbuild ended on."""
+    """The conda specs, pip requirements and overrides of the plan that envbuild ended on."""
     matrix = load_matrix()
     wanted = (lock.stack.jax, lock.stack.torch, lock.stack.cuda)
     plan = next(
@@ -56,13 +57,15 @@ def known_pins(lock):
     pip = [f"{need.name}=={versions[need.name]}" for need in plan.needs if need.origin != "conda"]
     pip += [need.name + need.spec for need in plan.constraints if need.name in versions]
     pip += other_packages(lock.request, matrix)
-    return conda, pip, matrix.driver_branch(lock.node.driver).cuda
+    overrides = [need.name + need.spec for need in plan.needs if need.overrides]
+    return conda, pip, overrides, matrix.driver_branch(lock.node.driver).cuda
 
 
 def peer_commands(lock, folder, conda_lock):
-    conda, pip, cuda = known_pins(lock)
+    conda, pip, overrides, cuda = known_pins(lock)
     channel, micromamba = load_mirrors().channel_url(), shutil.which("micromamba")
     (folder / "wanted.in").write_text("\n".join(pip))
+    (folder / "overrides.in").write_text("\n".join(overrides))
     solve = [
         "env",
         f"CONDA_OVERRIDE_CUDA={cuda}",
@@ -74,7 +77,8 @@ def peer_commands(lock, folder, conda_lock):
     solve += ["--json", "--name=bench", "--override-channels", f"--channel={channel}", *conda]
     compile_ = [find_uv_bin(), "pip", "compile", folder / "wanted.in", "--format=pylock.toml"]
     compile_ += [f"--python={sys.executable}", f"--python-version={lock.stack.python}"]
-    peers = {"micromamba + uv": [solve, [*compile_, "--python-platform=x86_64-manylinux_2_28"]]}
+    compile_ += ["--overrides", folder / "overrides.in"]
+    peers = {PEERS: [solve, [*compile_, "--python-platform=x86_64-manylinux_2_28"]]}
     if conda_lock:
         files = {
             "environment.yml": {"channels": [channel], "dependencies": [*conda, {"pip": pip}]},
@@ -144,6 +148,8 @@ def compare(job, folder, rounds, conda_lock):
     for (state, tool), results in runs.items():
         start = f"| {job} ({len(lock.packages())}) | {state} | {tool} |"
         if None in results or None in runs[state, "envbuild"]:
+            if tool != "conda-lock":  # it finds no jaxlib for some jobs, which is its result
+                raise SystemExit(f"{tool} failed on job {job}, so there is nothing to compare.")
             print(f"{start} failed | | | |")
             continue
         wall, cpu, memory = map(statistics.median, zip(*results, strict=True))
