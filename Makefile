@@ -51,7 +51,7 @@ lint: ## ruff, mypy, import layers, shellcheck
 	$(BIN)/lint-imports
 	shellcheck scripts/bootstrap scripts/make-env scripts/*-gpu scripts/travelling-files .ci/* tests/support/with-*
 
-bench: ## every benchmark; slow, and needs the network, micromamba and 40 GB
+bench: ## every benchmark; slow, and needs the network, micromamba and 30 GB
 	@scripts/bootstrap test
 	$(BIN)/python benchmarks/all.py
 
