@@ -18,8 +18,7 @@ from envbuild.model.plan import Need, Plan
 from envbuild.model.target import COMPAT_PACKAGE
 from envbuild.model.versions import matches, numbers
 from envbuild.resolver.libraries import SEPARATE
-from envbuild.resolver.problem import COMPANIONS, other_packages, with_versions
-from envbuild.resolver.rules.judge import judge
+from envbuild.resolver.problem import COMPANIONS, objections_to, other_packages, with_versions
 
 _OTHER_ACCELERATORS = ("libtpu", "libtpu-nightly")  # what `jax[tpu]` brings
 
@@ -183,7 +182,7 @@ def _spoils(context: LockContext, plan: Plan, package: str, version: str) -> boo
         return False
 
     def broken(stack: Stack) -> set[str]:
-        return {verdict.rule for verdict in judge(stack, node, matrix) if verdict.answer == "no"}
+        return {verdict.rule for verdict in objections_to(stack, node, matrix)}
 
     return not broken(with_versions(plan.stack, {library: version})) <= broken(plan.stack)
 

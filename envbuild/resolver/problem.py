@@ -107,7 +107,7 @@ class PlanningProblem(Struct, frozen=True):
 
     def objections(self, stack: Stack) -> list[Verdict]:
         """Every "no" of the rules, whether it blocks or only warns."""
-        found = _objections(stack, self.node, self.matrix)
+        found = objections_to(stack, self.node, self.matrix)
         if self.cautious:
             return [replace(verdict, blocks=verdict.blocks or verdict.avoid) for verdict in found]
         return list(found)
@@ -153,8 +153,8 @@ class PlanningProblem(Struct, frozen=True):
 
 
 @lru_cache(maxsize=4096)
-def _objections(stack: Stack, node: Node, matrix: Matrix) -> tuple[Verdict, ...]:
-    """Nearly half of the stacks that a search judges, it has judged before."""
+def objections_to(stack: Stack, node: Node, matrix: Matrix) -> tuple[Verdict, ...]:
+    """Every "no" of the rules. Nearly half of the stacks that a search judges, it has judged before."""
     return tuple(verdict for verdict in judge(stack, node, matrix) if verdict.answer == "no")
 
 
