@@ -27,7 +27,6 @@ from envbuild.resolver.select import plans
 
 LARGE = """torch flax optax jupyter pandas matplotlib seaborn scikit-learn scikit-image xarray dask[complete]
 zarr h5py datasets transformers wandb mlflow tensorboard hydra-core pytest sphinx plotly streamlit"""
-PEERS = "micromamba + uv"
 JOBS = {
     "B": ("510.47.03", "V100", ["torch"]),
     "C": ("535.104.05", "A100", ["torch", "flax", "optax"]),
@@ -78,7 +77,7 @@ def peer_commands(lock, folder, conda_lock):
     compile_ = [find_uv_bin(), "pip", "compile", folder / "wanted.in", "--format=pylock.toml"]
     compile_ += [f"--python={sys.executable}", f"--python-version={lock.stack.python}"]
     compile_ += ["--overrides", folder / "overrides.in"]
-    peers = {PEERS: [solve, [*compile_, "--python-platform=x86_64-manylinux_2_28"]]}
+    peers = {"micromamba + uv": [solve, [*compile_, "--python-platform=x86_64-manylinux_2_28"]]}
     if conda_lock:
         files = {
             "environment.yml": {"channels": [channel], "dependencies": [*conda, {"pip": pip}]},

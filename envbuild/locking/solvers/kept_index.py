@@ -2,7 +2,7 @@
 
 Most servers say how long an index lasts, or can tell that it has not changed, and rattler follows them. From
 a server that does neither, rattler would download the whole index for every lock. That copy is kept for a
-short while, as micromamba keeps it.
+short while.
 """
 
 import contextlib
